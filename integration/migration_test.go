@@ -21,16 +21,24 @@ import (
 	"github.com/anymq-go/anymq/naming"
 )
 
-// A migration follows docs/guides/migrating.md, with that page's own file and commands.
+// A migration follows one part of docs/guides/migrating.md, with that page's own file and commands.
 type migration struct {
 	brokerTest
+	from, to     string
 	file, prefix string
 	settings     []string // flags that stand in for the variables
 	commands     [][]string
+
+	handled, answered sync.Map
 }
 
 func TestMigrationGuide(t *testing.T) {
 	t.Parallel()
+	guide, err := os.ReadFile("../docs/guides/migrating.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	queues, topics, _ := strings.Cut(string(guide), "## Topics")
 	for name, ends := range map[string][2]func(testing.TB, ...integration.Option) *integration.Broker{
 		"RabbitMQ to Kafka": {integration.RabbitMQ, integration.Kafka}, "Kafka to RabbitMQ": {integration.Kafka, integration.RabbitMQ},
 		"SQLite to Postgres": {sqliteFile, integration.Postgres},
@@ -38,36 +46,55 @@ func TestMigrationGuide(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			from, to := ends[0](t).URL, ends[1](t).URL
-			newMigration(t, from, to).follow(from, to)
+			t.Run("a queue, and back", func(t *testing.T) { newMigration(t, queues, from, to).moveQueue() })
+			t.Run("a topic", func(t *testing.T) { newMigration(t, topics, from, to).moveTopic() })
 		})
 	}
 }
 
-func newMigration(t *testing.T, from, to string) *migration {
+func newMigration(t *testing.T, guide, from, to string) *migration {
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
 	t.Cleanup(cancel)
-	m := &migration{file: filepath.Join(t.TempDir(), "anymq.yaml")}
+	m := &migration{from: from, to: to, file: filepath.Join(t.TempDir(), "anymq.yaml"), prefix: "move-" + strings.ToLower(rand.Text()[:8]) + "."}
 	m.T, m.ctx = t, ctx
-	guide, err := os.ReadFile("../docs/guides/migrating.md")
-	m.ok(err)
-	m.ok(os.WriteFile(m.file, regexp.MustCompile("(?s)```yaml(.*?)```").FindSubmatch(guide)[1], 0o600))
-	for _, command := range regexp.MustCompile(`(?m)^ +anymq (.*)`).FindAllSubmatch(guide, -1) {
-		m.commands = append(m.commands, strings.Fields(string(command[1])))
+	m.ok(os.WriteFile(m.file, []byte(regexp.MustCompile("(?s)```yaml(.*?)```").FindStringSubmatch(guide)[1]), 0o600))
+	for _, command := range regexp.MustCompile(`(?m)^ +anymq (.*)`).FindAllStringSubmatch(guide, -1) {
+		m.commands = append(m.commands, strings.Fields(command[1]))
 	}
-	prefix := "move-" + strings.ToLower(rand.Text()[:8]) + "."
 	for name, url := range map[string]string{"jms/Main": from, "jms/Old": from, "jms/New": to} {
-		m.settings = append(m.settings, "--set=factories."+name+".url="+url, "--set=factories."+name+".prefix="+prefix)
+		m.settings = append(m.settings, "--set=factories."+name+".url="+url, "--set=factories."+name+".prefix="+m.prefix)
 	}
-	m.prefix = prefix
 	return m
 }
 
-func (m *migration) run(ctx context.Context, args ...string) string {
+func (m *migration) try(ctx context.Context, args ...string) (string, error) {
 	var out, progress bytes.Buffer
 	if cli.Run(ctx, append(append([]string{"--config", m.file}, m.settings...), args...), strings.NewReader(""), &out, &progress) != 0 {
-		m.Errorf("anymq %q failed: %s", args, &progress)
+		return out.String(), fmt.Errorf("anymq %q failed: %s", args, &progress)
 	}
-	return out.String()
+	return out.String(), nil
+}
+
+func (m *migration) run(ctx context.Context, args ...string) string {
+	out, err := m.try(ctx, args...)
+	if err != nil {
+		m.Error(err)
+	}
+	return out
+}
+
+// deleteAtEnd removes destinations from both brokers.
+func (m *migration) deleteAtEnd(destinations ...string) {
+	m.Cleanup(func() {
+		for end, url := range map[string]string{"jms/Old": m.from, "jms/New": m.to} {
+			for _, d := range destinations {
+				_, _ = m.try(m.ctx, "--profile=migration", "--factory", end, "delete", d, "--yes") // some were never made
+			}
+			if strings.HasPrefix(url, "amqp") {
+				deletePlanned(m.T, url, m.run(m.ctx, "--profile=migration", "--factory", end, "plan", "--format=json"))
+			}
+		}
+	})
 }
 
 // program connects as one does that knows nothing of the migration.
@@ -91,102 +118,30 @@ func (m *migration) inBackground(work func(context.Context)) (stop func()) {
 	return stop
 }
 
-func (m *migration) follow(from, to string) {
-	orders := message.Queue("orders")
-	check, apply, propagate, status := m.commands[0], m.commands[1], m.commands[2], m.commands[3]
-	m.Cleanup(func() {
-		for _, end := range []string{"jms/Old", "jms/New"} {
-			for _, queue := range []string{"queue:orders", "queue:orders.exceptions"} {
-				args := append([]string{"--config", m.file, "--profile=migration", "--factory", end, "delete", queue, "--yes"}, m.settings...)
-				cli.Run(m.ctx, args, strings.NewReader(""), &bytes.Buffer{}, &bytes.Buffer{}) // some were never made
-			}
-		}
-		if strings.HasPrefix(to, "amqp") {
-			deletePlanned(m.T, to, m.run(m.ctx, "--profile=migration", "--factory=jms/New", "plan", "--format=json"))
-		} else if strings.HasPrefix(from, "amqp") {
-			deletePlanned(m.T, from, m.run(m.ctx, "--profile=migration", "--factory=jms/Old", "plan", "--format=json"))
+func (m *migration) start(command []string) (stop func()) {
+	return m.inBackground(func(ctx context.Context) { m.run(ctx, command...) })
+}
+
+func (m *migration) listen(url string, from message.Destination, handler factory.Handler) (stop func()) {
+	conn := m.program(url)
+	return m.inBackground(func(ctx context.Context) {
+		err := conn.Listen(ctx, from, handler)
+		if closing := conn.Close(); ctx.Err() == nil || closing != nil {
+			m.Errorf("the consumer ended with %v and %v", err, closing)
 		}
 	})
+}
 
-	var handled sync.Map // when, by text
-	consume := func(url string) (stop func()) {
-		conn := m.program(url)
-		return m.inBackground(func(ctx context.Context) {
-			err := conn.Listen(ctx, orders, func(ctx context.Context, d *factory.Delivery) error {
-				if handled.Store(d.RawBody(), time.Now()); d.ReplyTo.IsZero() {
-					return nil
-				}
-				return d.Reply(ctx, message.NewText("re: "+d.RawBody()))
-			})
-			if closing := conn.Close(); ctx.Err() == nil || closing != nil {
-				m.Errorf("the consumer ended with %v and %v", err, closing)
-			}
-		})
+func (m *migration) await(what *sync.Map, names ...string) {
+	m.Helper()
+	for _, name := range names {
+		m.eventually(name, func() bool { _, ok := what.Load(name); return ok })
 	}
-	// Each asker always has a request in flight, and finishes it before it stops.
-	var answered sync.Map
-	ask := func(url, name string) (stop func()) {
-		conn := m.program(url)
-		return m.inBackground(func(ctx context.Context) {
-			for i := 0; ctx.Err() == nil; i++ {
-				text := fmt.Sprint(name, i)
-				if reply, err := conn.Request(m.ctx, orders, message.NewText(text)); err != nil || reply.RawBody() != "re: "+text {
-					m.Errorf("%s is answered with %v, %v", text, reply, err)
-					return
-				}
-				answered.Store(name, true)
-			}
-		})
-	}
-	await := func(what *sync.Map, names ...string) {
-		m.Helper()
-		for _, name := range names {
-			m.eventually(name, func() bool { _, ok := what.Load(name); return ok })
-		}
-	}
-	due, sender := map[string]time.Time{}, m.program(from)
-	sendDelayed := func(text string, delay time.Duration) {
-		msg := message.NewText(text)
-		msg.Delay, due[text] = delay, time.Now().Add(delay)
-		m.ok(m.trySend(sender, orders, msg))
-	}
+}
 
-	stopConsumer, stopA, stopB := consume(from), ask(from, "a"), ask(from, "b")
-	await(&answered, "a", "b")
-	m.run(m.ctx, check...)
-	m.run(m.ctx, apply...)
-
-	sendDelayed("sent before the consumers moved", 2*time.Second)
-	stopConsumer()
-	consume(to)
-	sendDelayed("sent before the route started", time.Second)
-	stopRoute := m.inBackground(func(ctx context.Context) { m.run(ctx, propagate...) })
-	for range 3 {
-		answered.Clear()
-		await(&answered, "a", "b")
-	}
-
-	stopA()
-	ask(to, "moved a")
-	answered.Clear()
-	await(&answered, "moved a", "b")
-	stopB()
-	sendDelayed("due after the senders moved", 2*time.Second)
-	m.ok(sender.Close())
-
-	for text, notBefore := range due {
-		await(&handled, text)
-		if at, _ := handled.Load(text); at.(time.Time).Before(notBefore.Add(-5 * time.Millisecond)) { // brokers keep milliseconds
-			m.Errorf("%q came %v early", text, notBefore.Sub(at.(time.Time)))
-		}
-	}
-	stopRoute()
-	answered.Clear()
-	await(&answered, "moved a")
+func (m *migration) checkEmpty(status []string) {
+	m.Helper()
 	if row := m.run(m.ctx, append(status, "--format=json")...); !strings.Contains(row, `"ready":0`) || !strings.Contains(row, `"failed":0`) {
-		m.Errorf("the old broker has %s", row)
-	}
-	if m.reported(factory.Dropped, "") {
-		m.Error("a reply was dropped")
+		m.Errorf("the broker that was left has %s", row)
 	}
 }
