@@ -19,6 +19,8 @@ import (
 
 // everyFormatCases run with each client.
 var everyFormatCases = map[string]func(*env){
+	"Go workers share Java's queue, some slow and some failing": poolOfWorkers,
+
 	"a selector sees Java's typed properties": func(e *env) {
 		conn, queue := e.open()
 		e.java(command{Op: "send", Name: queue.Name(), Message: &note{Kind: "text", Text: "other", Properties: typed{"qty": "Integer:3"}}})
