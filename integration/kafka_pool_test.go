@@ -20,6 +20,7 @@ func TestKafkaPools(t *testing.T) {
 		"PartitionCount":          kafkaPartitionCount,
 		"OthersSeeNoRetries":      kafkaOthersSeeNoRetries,
 		"RetriesWithNoRetryTopic": kafkaRetriesWithNoRetryTopic,
+		"RetriesLeftAreReported":  kafkaRetriesLeftAreReported,
 		"FullPartitionIsReported": kafkaFullPartitionIsReported,
 	})
 }
@@ -96,6 +97,37 @@ func kafkaRetriesWithNoRetryTopic(k *kafkaTest) {
 	if end := k.end(queue.Name()); end != int64(len(texts)) {
 		k.Errorf("the topic has %d records, want %d", end, len(texts))
 	}
+}
+
+// The first release does not read the retry topic, so a rollback must not leave retries there in silence.
+func kafkaRetriesLeftAreReported(k *kafkaTest) {
+	k.promptly()
+	queue, texts, settings := message.Queue(k.existing(1)), numberTexts(100), factory.DestinationConfig{RetryDelay: new(time.Second)}
+	retryTopic := queue.Name() + ".anymq-retry"
+	first := k.connectTo(queue, settings)
+	k.send(first, queue, texts)
+	consumer := k.consumer(first, queue)
+	for range texts {
+		k.ok(k.receive(consumer).Nack(k.ctx, errors.New("not yet")))
+	}
+	for range texts {
+		k.receive(consumer)
+	}
+
+	last := k.connectTo(queue, settings)
+	consumer = k.consumer(last, queue)
+	k.eventually("two readers of the retry topic", func() bool {
+		groups, err := k.admin.DescribeConsumerGroups([]string{"anymq.queue." + queue.Name()})
+		return err == nil && groups[0].State == "Stable" && len(groups[0].Members) == 2
+	})
+	if k.ok(first.Close()); k.reported(factory.Stalled, retryTopic) {
+		k.Error("the retries were reported, though another connection reads them")
+	}
+	for range texts {
+		k.receive(consumer)
+	}
+	k.ok(last.Close())
+	k.awaitEvent(factory.Stalled, retryTopic)
 }
 
 // A stuck group's messages alternate with others', so its partition runs out of gaps.

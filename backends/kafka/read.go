@@ -134,6 +134,7 @@ func (r *storeReader) Close(ctx context.Context) error {
 	r.closing.Do(func() {
 		c, s := r.conn, r.store
 		lost := r.Lost()
+		lastForRetries := !lost && r.isLastToReadRetries(ctx)
 		r.closeErr = r.Reader.Close(ctx)
 		ackStates := r.AckStates()
 		c.mu.Lock()
@@ -147,6 +148,9 @@ func (r *storeReader) Close(ctx context.Context) error {
 		}
 		c.mu.Unlock()
 		r.unwatch(ctx)
+		if lastForRetries {
+			r.reportRetriesLeft(ctx, ackStates)
+		}
 		if s.Role == backends.Shared && !lost && !c.cluster.Unreachable() {
 			ctx, cancel := context.WithTimeout(ctx, c.options.requestTimeout)
 			defer cancel()

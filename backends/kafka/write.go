@@ -86,22 +86,6 @@ func (c *conn) itemOf(r backends.Record) (*produce.Item, error) {
 	return item, nil
 }
 
-// routeRetry says where the copy of a failed message goes. If other clients may read the
-// destination's topic, it goes aside to the retry topic, and is addressed to its store.
-func (c *conn) routeRetry(to *backends.Spec) (only string, aside bool, err error) {
-	r := c.readerOf(func(s store) bool { return s.key() == storeKey{to.Destination, to.Role} })
-	switch {
-	case r == nil:
-		return "", false, fmt.Errorf("%w: this connection no longer consumes %v", backends.ErrUnsupported, to.Destination)
-	case r.alone:
-		return "", false, nil
-	case c.config.NeverCreate && !r.Follows(r.store.retry()):
-		return "", false, fmt.Errorf("%w: create is never, and there is no Kafka topic %q for retries to wait in", backends.ErrUnsupported, r.store.retry())
-	default:
-		return r.store.address, true, nil
-	}
-}
-
 // resolve returns a topic to write to. It makes a delay or retry topic on first use.
 func (c *conn) resolve(ctx context.Context, name string) (*cluster.Topic, error) {
 	mainName := strings.TrimSuffix(strings.TrimSuffix(name, delaySuffix), retrySuffix)
