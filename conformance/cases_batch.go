@@ -53,7 +53,6 @@ var batchCases = []testCase{
 		e.expectBatches(calls, "a b c")
 		e.send(queue, "d", "e", "f", "g")
 		e.expectBatches(calls, "d e f")
-		e.awaitMarker()
 		stillWaiting(e, "a batch of one", calls)
 		l.stop()
 		e.ok(conn.Close())

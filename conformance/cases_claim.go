@@ -30,7 +30,6 @@ var claimCases = []testCase{
 		red, blue := e.listen(first, queue, only("red")), e.listen(first, queue, only("blue"))
 		other := e.open(factory.AutoAck, queue, only("blue"), factory.Alongside(selectsRed, selectsBlue))
 		blue.stop()
-		e.awaitMarker()
 		stillWaiting(e, "the end of the other Listen", red.result)
 		blue = e.listen(first, queue, only("blue"))
 		e.ok(other.conn.Close())

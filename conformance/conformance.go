@@ -44,7 +44,7 @@ type Options struct {
 	// default is one minute.
 	Patience time.Duration
 	// Quiet is how long a case watches for something that must not happen, where
-	// no later message can prove it. A watch for a message starts once a marker has
+	// no later message can prove it. A watch starts once a marker has
 	// passed through another queue. Quiet is also the unit of delays. Make it
 	// longer than a delivery usually takes. The default is 500 ms.
 	Quiet time.Duration

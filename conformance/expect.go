@@ -392,8 +392,10 @@ func await[T any](e *env, what string, from <-chan T) T {
 	}
 }
 
+// stillWaiting watches from when a marker has passed, so that a slow machine gets longer.
 func stillWaiting[T any](e *env, what string, from <-chan T) {
 	e.Helper()
+	e.awaitMarker()
 	select {
 	case value := <-from:
 		e.Fatalf("%s came too soon: %v", what, value)
