@@ -35,14 +35,15 @@ func ok(t *testing.T, err error) {
 func releasedTree(t *testing.T) fs.FS {
 	t.Helper()
 	need.Time(t)
-	var complaint strings.Builder
-	git := exec.CommandContext(t.Context(), "git", "-C", root, "archive", "--format=zip", "-0", releaseCommit)
-	git.Stderr = &complaint
-	archive, err := git.Output()
-	if err != nil {
-		t.Skipf("this test needs a git clone that has commit %.7s; in a shallow one, run git fetch --unshallow (%v: %s)",
-			releaseCommit, err, strings.Join(strings.Fields(complaint.String()), " "))
+	need.Program(t, "git")
+	git := func(args ...string) *exec.Cmd {
+		return exec.CommandContext(t.Context(), "git", append([]string{"-C", root}, args...)...)
 	}
+	if complaint, err := git("cat-file", "-t", releaseCommit).CombinedOutput(); err != nil {
+		t.Skipf("this test needs a git clone that has commit %.7s; in a shallow one, run git fetch --unshallow (%s)", releaseCommit, bytes.TrimSpace(complaint))
+	}
+	archive, err := git("archive", "--format=zip", "-0", releaseCommit).Output()
+	ok(t, err)
 	tree, err := zip.NewReader(bytes.NewReader(archive), int64(len(archive)))
 	ok(t, err)
 	return tree
