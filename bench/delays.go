@@ -41,16 +41,15 @@ func measureDelays(ctx context.Context, o *options, brokers map[string]contender
 			err = errors.Join(err, fmt.Errorf("%s: %w", broker, failure))
 			continue
 		}
-		verdict := map[bool]string{true: ": met", false: ": **missed**"}
-		late, limit := delayed.last, 3*usual.last.took
-		tables += table([]string{brokerTitles[broker], "measured", "target"}, [][]string{{
+		late, title := delayed.last, brokerTitles[broker]
+		o.targets.AtMost(title+": a burst's lateness, of the undelayed time", ifWhole(late.took.Seconds()/usual.last.took.Seconds(), late, usual.last), 3)
+		o.targets.AtMost(title+": its neighbour's lateness, s", delayed.neighbour.Seconds(), 1)
+		tables += table([]string{title, "measured"}, [][]string{{
 			"the last of " + commas(late.goal) + " messages that are due at once",
 			fmt.Sprintf("%s s late%s; undelayed, they take %s s%s", figure(late.took.Seconds()), late.shortfall(), figure(usual.last.took.Seconds()), usual.last.shortfall()),
-			"at most " + figure(limit.Seconds()) + " s" + verdict[late.whole() && usual.last.whole() && late.took <= limit],
 		}, {
 			fmt.Sprintf("a delay of %d ms on another queue meanwhile", neighbourDelay.Milliseconds()),
 			"at most " + figure(delayed.neighbour.Seconds()) + " s late",
-			"at most 1 s" + verdict[delayed.neighbour <= time.Second],
 		}})
 	}
 	return tables, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"time"
 
@@ -79,23 +80,20 @@ func measureIdle(ctx context.Context, o *options, broker contender.Broker) (text
 	if err != nil {
 		return "", err
 	}
-	return table([]string{commas(len(r.queues)) + " idle Kafka queues", "measured", "target"}, [][]string{
-		atMost("sockets", float64(sockets), idleSocketsTarget),
-		atMost("requests a second", cost.Writes/cost.Time*1e6, idleRequestsTarget),
-		atMost("share of a core (%)", cost.CPU/cost.Time*100, idleCPUTarget),
-		{"a queue's first message, median (µs)", figure(quantile(took, 0.5)), "–"},
-		{"a queue's first message, p90 (µs)", figure(quantile(took, 0.9)), "–"},
-	}), nil
-}
-
-func atMost(title string, got, bound float64) []string {
-	verdict := "met"
-	if got > bound {
-		verdict = "**missed**"
-	} else if got == 0 { // only Linux tells
-		verdict = "not measured"
+	judged := func(title string, got, bound float64) []string {
+		if got == 0 { // only Linux tells
+			got = math.NaN()
+		}
+		o.targets.AtMost(title, got, bound)
+		return []string{title, figure(got)}
 	}
-	return []string{title, figure(got), fmt.Sprintf("at most %g: %s", bound, verdict)}
+	return table([]string{commas(len(r.queues)) + " idle Kafka queues", "measured"}, [][]string{
+		judged("sockets", float64(sockets), idleSocketsTarget),
+		judged("requests a second", cost.Writes/cost.Time*1e6, idleRequestsTarget),
+		judged("share of a core (%)", cost.CPU/cost.Time*100, idleCPUTarget),
+		{"a queue's first message, median (µs)", figure(quantile(took, 0.5))},
+		{"a queue's first message, p90 (µs)", figure(quantile(took, 0.9))},
+	}), nil
 }
 
 // subscribe opens the queues a few at a time, since the broker must create each.

@@ -1,11 +1,11 @@
 // Bench measures anymq against the raw drivers, franz-go, Watermill and Go CDK, and
 // measures how anymq's cost grows and how pools of workers fare. It prints its
-// tables as Markdown.
+// tables as Markdown, and then how the figures stand against their targets.
 //
 //	cd bench
 //	go run .                                   # the comparison
 //	go run . -scale                            # the scaling figures
-//	go run . -pools                            # pools of workers, against their targets
+//	go run . -pools                            # pools of workers
 //	go run . -idle                             # 500 idle Kafka queues on one connection
 //	go run . -delays                           # 20,000 delayed messages that are due at once
 //	go run . -brokers kafka -works listen -cpuprofile profiles
@@ -29,6 +29,7 @@ import (
 	"time"
 
 	"github.com/anymq-go/anymq/bench/internal/contender"
+	"github.com/anymq-go/anymq/bench/internal/page"
 )
 
 const (
@@ -44,6 +45,7 @@ type options struct {
 	scale, pools, idle, delays bool
 	profiles, page             string
 	progress                   io.Writer
+	targets                    page.Targets
 }
 
 // count and span shrink or stretch a run by the -size flag.
@@ -95,7 +97,7 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 	}
 	found, err := compare(ctx, o, brokers)
 	return publish(o, out, err, []section{
-		{name: "comparison", text: found.targetTables()},
+		{name: "comparison", text: found.comparisonTables(&o.targets)},
 		{name: "details", text: found.detailTable()},
 	}, found.chart())
 }

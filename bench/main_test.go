@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -40,12 +41,12 @@ func TestMemoryRunsFillThePage(t *testing.T) {
 			t.Errorf("the page lacks %q", want)
 		}
 	}
-	if strings.Contains(text, "stale") || strings.Count(text, "kept\n") != 5 {
+	if strings.Contains(text, "stale") || strings.Contains(text, "target") || strings.Count(text, "kept\n") != 5 {
 		t.Errorf("the tables alone should have changed:\n%s", text)
 	}
 }
 
-func TestVerdictTakesTheBestRivalsMedian(t *testing.T) {
+func TestARatioTakesTheBestRivalsMedian(t *testing.T) {
 	found := results{}
 	for name, latencies := range map[string][]float64{
 		contender.Anymq: {110, 900, 100}, contender.Raw: {200}, contender.RawAlt: {100},
@@ -60,14 +61,14 @@ func TestVerdictTakesTheBestRivalsMedian(t *testing.T) {
 		target    target
 		want      string
 	}{
-		{true, target{rivals: raws, bound: 1.2}, "1.10 of raw (≤ 1.2): met"},
-		{true, target{rivals: raws, bound: 1}, "1.10 of raw (≤ 1): **missed**"},
-		{false, target{rivals: raws, bound: 0.95}, "0.55 of raw (≥ 0.95): **missed**"},
-		{false, target{rivals: peers, bound: 1}, "not measured"},
+		{true, target{rivals: raws}, "1.10 of raw"},
+		{false, target{rivals: raws}, "0.55 of raw"},
+		{false, target{rivals: peers}, "NaN of the better peer"},
+		{true, target{}, "110.00"},
 	} {
 		m := measure{work: "latency", of: func(s sample) float64 { return s.p50 }, lowIsGood: c.lowIsGood}
-		if got := found.verdict(kafka, m, c.target); got != c.want {
-			t.Errorf("got %q, want %q", got, c.want)
+		if got, of := found.standing(kafka, m, c.target); fmt.Sprintf("%.2f%s", got, of) != c.want {
+			t.Errorf("got %v%s, want %s", got, of, c.want)
 		}
 	}
 }

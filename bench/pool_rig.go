@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,7 +16,7 @@ import (
 )
 
 const (
-	// poolPatience ends a run that has stalled, which then misses its target.
+	// poolPatience ends a run that has stalled, whose figure then meets no target.
 	poolPatience = 30 * time.Second
 	// joinTime lets a broker share its partitions out before anything is sent.
 	joinTime    = 3 * time.Second
@@ -66,6 +67,16 @@ type drained struct {
 
 func (d drained) whole() bool   { return d.count >= d.goal }
 func (d drained) rate() float64 { return float64(d.count) / d.took.Seconds() }
+
+// ifWhole returns NaN for a figure that comes from a run which was stopped.
+func ifWhole(figure float64, runs ...drained) float64 {
+	for _, run := range runs {
+		if !run.whole() {
+			return math.NaN()
+		}
+	}
+	return figure
+}
 
 func (d drained) shortfall() string {
 	if d.whole() {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/anymq-go/anymq/bench/internal/contender"
+	"github.com/anymq-go/anymq/bench/internal/page"
 	"github.com/anymq-go/anymq/factory"
 	"github.com/anymq-go/anymq/message"
 )
@@ -21,11 +22,14 @@ const (
 
 var partitioned = factory.DestinationConfig{Order: factory.GroupOrder, Partitions: 16}
 
-// A finding is one figure beside its target.
+// A finding is one figure in words, and as a number for its target.
 type finding struct {
-	title, measured, target string
-	met                     bool
+	title, measured string
+	judge           func(targets *page.Targets, what string, got, bound float64)
+	got, bound      float64
 }
+
+var atLeast, atMost = (*page.Targets).AtLeast, (*page.Targets).AtMost
 
 var poolWorks = []struct {
 	name    string
@@ -56,15 +60,12 @@ func measurePools(ctx context.Context, o *options, brokers map[string]contender.
 				continue
 			}
 			for _, f := range findings {
-				verdict := f.target + ": met"
-				if !f.met {
-					verdict = f.target + ": **missed**"
-				}
-				rows = append(rows, []string{f.title, f.measured, verdict})
-				fmt.Fprintf(o.progress, "%-8s %-8s in %4.1f s: %s; %s\n", broker, w.name, time.Since(began).Seconds(), f.measured, verdict)
+				f.judge(&o.targets, brokerTitles[broker]+": "+f.title, f.got, f.bound)
+				rows = append(rows, []string{f.title, f.measured})
+				fmt.Fprintf(o.progress, "%-8s %-8s in %4.1f s: %s\n", broker, w.name, time.Since(began).Seconds(), f.measured)
 			}
 		}
-		tables += table([]string{brokerTitles[broker], "measured", "target"}, rows)
+		tables += table([]string{brokerTitles[broker], "measured"}, rows)
 	}
 	return tables, errors.Join(err, ctx.Err())
 }
@@ -98,8 +99,7 @@ func measureFailing(ctx context.Context, rig poolRig) ([]finding, error) {
 	return []finding{{
 		title:    "good messages, when 5% of " + commas(total) + " always fail",
 		measured: fmt.Sprintf("%s s%s, against %s s%s with none failing", figure(hard.took.Seconds()), hard.shortfall(), figure(usual.took.Seconds()), usual.shortfall()),
-		target:   "at most " + figure(limit.Seconds()) + " s",
-		met:      hard.whole() && usual.whole() && hard.took <= limit,
+		judge:    atMost, got: ifWhole(hard.took.Seconds(), hard, usual), bound: limit.Seconds(),
 	}}, err
 }
 
@@ -131,12 +131,11 @@ func measureRetries(ctx context.Context, rig poolRig) ([]finding, error) {
 	}
 	usual, err := rig.run(ctx, "usual", settings, 1, 1, drain)
 	rate := halfTheUsualRate("good messages behind "+commas(waiting)+" that await a retry", hard, usual)
-	rate.met = rate.met && failed.whole()
+	rate.got = ifWhole(rate.got, failed)
 	return []finding{rate, {
 		title:    "the heap's growth as those " + commas(waiting) + " fail",
 		measured: fmt.Sprintf("%s MiB, in %s s%s", figure(growth), figure(failed.took.Seconds()), failed.shortfall()),
-		target:   fmt.Sprintf("at most %d MiB", mostGrowth),
-		met:      failed.whole() && growth <= mostGrowth,
+		judge:    atMost, got: ifWhole(growth, failed), bound: mostGrowth,
 	}}, err
 }
 
@@ -177,8 +176,7 @@ func halfTheUsualRate(title string, hard, usual drained) finding {
 	return finding{
 		title:    title,
 		measured: fmt.Sprintf("%s msg/s%s, %.2f of the usual %s%s", figure(hard.rate()), hard.shortfall(), ratio, figure(usual.rate()), usual.shortfall()),
-		target:   "at least 0.5",
-		met:      hard.whole() && usual.whole() && ratio >= 0.5,
+		judge:    atLeast, got: ifWhole(ratio, hard, usual), bound: 0.5,
 	}
 }
 
@@ -201,7 +199,6 @@ func measureShares(ctx context.Context, rig poolRig) ([]finding, error) {
 	return []finding{{
 		title:    "three workers, 16 partitions, 1,000 groups",
 		measured: fmt.Sprintf("%.0f%%, %.0f%% and %.0f%%%s", shares[0], shares[1], shares[2], all.shortfall()),
-		target:   "each at least 20%",
-		met:      all.whole() && slices.Min(shares) >= 20,
+		judge:    atLeast, got: ifWhole(slices.Min(shares), all), bound: 20,
 	}}, nil
 }

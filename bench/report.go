@@ -20,7 +20,7 @@ func (r results) ran(broker string, m measure) bool {
 	return !math.IsNaN(r.best(broker, m, contender.Names...))
 }
 
-func (r results) targetTables() string {
+func (r results) comparisonTables(targets *page.Targets) string {
 	var text strings.Builder
 	for _, broker := range []string{rabbitMQ, kafka, memory} {
 		header, columns := []string{brokerTitles[broker], "anymq", "raw"}, [][]string{{contender.Anymq}, raws}
@@ -33,19 +33,13 @@ func (r results) targetTables() string {
 			if !r.ran(broker, m) {
 				continue
 			}
-			var verdicts []string
-			for _, t := range m.targets {
-				if t.broker == "" || t.broker == broker {
-					verdicts = append(verdicts, r.verdict(broker, m, t))
-				}
-			}
 			row := []string{m.title + " (" + m.unit + ")"}
 			for _, names := range columns {
 				row = append(row, figure(r.best(broker, m, names...)))
 			}
-			rows = append(rows, append(row, strings.Join(verdicts, "; ")))
+			rows = append(rows, append(row, r.ratios(broker, m, targets)))
 		}
-		text.WriteString(table(append(header, "anymq and its target"), rows))
+		text.WriteString(table(append(header, "anymq's ratio"), rows))
 	}
 	return text.String()
 }
@@ -94,6 +88,7 @@ func publish(o *options, out io.Writer, failure error, sections []section, chart
 	for _, s := range sections {
 		fmt.Fprint(out, s.text)
 	}
+	fmt.Fprint(out, o.targets.Table())
 	if failure != nil || o.page == "" {
 		return failure
 	}

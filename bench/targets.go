@@ -1,11 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/anymq-go/anymq/bench/internal/contender"
+	"github.com/anymq-go/anymq/bench/internal/page"
 )
 
 // A measure is one figure of a work.
@@ -76,26 +79,35 @@ func (r results) best(broker string, m measure, contenders ...string) float64 {
 	return best
 }
 
-// verdict says how anymq stands against a target.
-func (r results) verdict(broker string, m measure, t target) string {
-	got := r.best(broker, m, contender.Anymq)
-	text := figure(got)
-	if t.rivals != nil {
-		got /= r.best(broker, m, t.rivals...)
-		text = fmt.Sprintf("%.2f of the better peer", got)
-		if t.rivals[0] == contender.Raw {
-			text = fmt.Sprintf("%.2f of raw", got)
+// standing returns anymq's figure as a target counts it, and what it is a ratio to.
+func (r results) standing(broker string, m measure, t target) (got float64, of string) {
+	got = r.best(broker, m, contender.Anymq)
+	switch {
+	case t.rivals == nil:
+		return got, ""
+	case t.rivals[0] == contender.Raw:
+		of = " of raw"
+	default:
+		of = " of the better peer"
+	}
+	return got / r.best(broker, m, t.rivals...), of
+}
+
+// ratios judges a measure's targets, and returns its ratios in words.
+func (r results) ratios(broker string, m measure, targets *page.Targets) string {
+	judge := targets.AtLeast
+	if m.lowIsGood {
+		judge = targets.AtMost
+	}
+	var ratios []string
+	for _, t := range m.targets {
+		if t.broker != "" && t.broker != broker {
+			continue
+		}
+		got, of := r.standing(broker, m, t)
+		if judge(brokerTitles[broker]+": "+m.title+", "+m.unit+of, got, t.bound); of != "" && !math.IsNaN(got) {
+			ratios = append(ratios, fmt.Sprintf("%.2f%s", got, of))
 		}
 	}
-	sign, met := "≥", got >= t.bound
-	if m.lowIsGood {
-		sign, met = "≤", got <= t.bound
-	}
-	switch {
-	case math.IsNaN(got):
-		return "not measured"
-	case met:
-		return fmt.Sprintf("%s (%s %g): met", text, sign, t.bound)
-	}
-	return fmt.Sprintf("%s (%s %g): **missed**", text, sign, t.bound)
+	return cmp.Or(strings.Join(ratios, "; "), "–")
 }

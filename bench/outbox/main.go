@@ -79,14 +79,16 @@ func run(args []string, out io.Writer) error {
 		}
 		// The page is written after each pair, so that a failure keeps the others' figures.
 		if results = append(results, r); err == nil && *file != "" {
-			err = page.Update(*file, "outbox", func(string) string { return report(results, s) })
+			err = page.Update(*file, "outbox", func(string) string { return report(results, s, new(page.Targets)) })
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", pair, err)
 		}
 		log.Printf("%s took %v", pair, time.Since(started).Round(100*time.Millisecond))
 	}
-	_, err := io.WriteString(out, report(results, s))
+	var targets page.Targets
+	tables := report(results, s, &targets)
+	_, err := io.WriteString(out, tables+targets.Table())
 	return err
 }
 
@@ -96,16 +98,20 @@ type result struct {
 	figures
 }
 
-func report(results []result, s sizes) string {
+func report(results []result, s sizes, targets *page.Targets) string {
 	var rates, latencies [][]string
 	for _, r := range results {
 		lower, times := min(r.async, r.draining), float64(r.commit)/float64(r.send)
-		share := func(rate float64) string {
-			return fmt.Sprintf("%s (%s)", page.Figure(rate), judge(rate/lower, rate/lower >= leastShare))
-		}
 		database, backend := titles[r.database], titles[r.backend]
-		rates = append(rates, []string{database, backend, page.Figure(r.async), page.Figure(r.draining), share(r.relay), share(r.grouped), share(r.oneGroup)})
-		latencies = append(latencies, []string{database, backend, micros(r.send), micros(r.commit), judge(times, times < mostTimes)})
+		pair := database + " to " + backend + ": "
+		share := func(work string, rate float64) string {
+			targets.AtLeast(pair+"the relay's share, "+work, rate/lower, leastShare)
+			return fmt.Sprintf("%s (%s)", page.Figure(rate), page.Figure(rate/lower))
+		}
+		rates = append(rates, []string{database, backend, page.Figure(r.async), page.Figure(r.draining),
+			share("no groups", r.relay), share("1,000 groups", r.grouped), share("one group", r.oneGroup)})
+		targets.AtMost(pair+"a commit's latency, of a send's", times, mostTimes)
+		latencies = append(latencies, []string{database, backend, micros(r.send), micros(r.commit), page.Figure(times)})
 	}
 	return page.Table([]string{"database", "backend", "`SendAsync`", "draining", "relay, no groups", "1,000 groups", "one group"}, rates) +
 		page.Table([]string{"database", "backend", "send to handler, µs", "commit to handler, µs", "times"}, latencies) +
@@ -116,10 +122,3 @@ func report(results []result, s sizes) string {
 var titles = map[string]string{"postgres": "PostgreSQL", "sqlite": "SQLite", "rabbitmq": "RabbitMQ", "kafka": "Kafka", "memory": "memory"}
 
 func micros(d time.Duration) string { return page.Figure(d.Seconds() * 1e6) }
-
-func judge(figure float64, met bool) string {
-	if met {
-		return page.Figure(figure)
-	}
-	return page.Figure(figure) + ", **missed**"
-}

@@ -17,7 +17,10 @@ func TestItWritesItsTable(t *testing.T) {
 		t.Fatal(err)
 	}
 	written, err := os.ReadFile(page)
-	tables := strings.ReplaceAll(out.String(), ", **missed**", "") // only the terminal gets verdicts
+	tables, verdicts, _ := strings.Cut(out.String(), "| figure |") // only the terminal gets verdicts
+	if strings.Count(verdicts, "\n| SQLite to ") != 8 {
+		t.Errorf("the verdicts are:\n%s", verdicts)
+	}
 	if want := "before\n<!-- outbox -->\n\n" + tables + "<!-- /outbox -->\nafter\n"; err != nil || string(written) != want || strings.Count(want, "\n| SQLite |") != 4 {
 		t.Errorf("%v, and the page is:\n%s", err, written)
 	}

@@ -26,6 +26,8 @@ import (
 	"time"
 
 	_ "github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/anymq-go/anymq/bench/internal/page"
 )
 
 // A queue is one library's queue, in a database of its own.
@@ -67,6 +69,7 @@ type options struct {
 	size             float64
 	rounds           int
 	page, profile    string
+	targets          *page.Targets
 }
 
 func parse(args []string) (o options, err error) {
@@ -80,7 +83,7 @@ func parse(args []string) (o options, err error) {
 	if err := flags.Parse(args); err != nil {
 		return o, err
 	}
-	o.databases, o.works = strings.Split(*databases, ","), strings.Split(*works, ",")
+	o.databases, o.works, o.targets = strings.Split(*databases, ","), strings.Split(*works, ","), new(page.Targets)
 	switch {
 	case slices.ContainsFunc(o.databases, func(name string) bool { return contenders[name] == nil }):
 		err = errors.New("-databases takes postgres and sqlite")
@@ -123,7 +126,8 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 	}
-	return nil
+	_, err = io.WriteString(out, "\n"+o.targets.Table())
+	return err
 }
 
 func measure(ctx context.Context, o options, name string) (rows [][]string, err error) {

@@ -11,15 +11,7 @@ import (
 
 var titles = map[string]string{"postgres": "PostgreSQL", "sqlite": "SQLite"}
 
-var header = []string{"work", "anymq", "against", "anymq and its target"}
-
-func verdict(ratio float64, of, sign string, target float64) string {
-	outcome := "met"
-	if sign == "≥" && ratio < target || sign == "≤" && ratio > target {
-		outcome = "**missed**"
-	}
-	return fmt.Sprintf("%.2f of %s (%s %g): %s", ratio, of, sign, target, outcome)
-}
+var header = []string{"work", "anymq", "against", "anymq's ratio"}
 
 func comparisonRow(ctx context.Context, o options, database string, work comparison) ([]string, error) {
 	medians, err := compare(ctx, o, database, work)
@@ -30,22 +22,24 @@ func comparisonRow(ctx context.Context, o options, database string, work compari
 	for i, c := range contenders[database][1:] {
 		peers = append(peers, c.name+" "+page.Figure(medians[i+1]))
 	}
-	best, sign, judged := slices.Max(medians[1:]), "≥", "no target"
+	best, judge := slices.Max(medians[1:]), o.targets.AtLeast
 	if work.light {
-		best, sign = slices.Min(medians[1:]), "≤"
+		best, judge = slices.Min(medians[1:]), o.targets.AtMost
 	}
+	title, ratio := titles[database]+": "+work.title, medians[0]/best
 	if target, set := work.targets[database]; set {
-		judged = verdict(medians[0]/best, contenders[database][1+slices.Index(medians[1:], best)].name, sign, target)
+		judge(title+", of the better peer", ratio, target)
 	}
-	return []string{titles[database] + ": " + work.title, page.Figure(medians[0]), strings.Join(peers, "; "), judged}, nil
+	rival := contenders[database][1+slices.Index(medians[1:], best)].name
+	return []string{title, page.Figure(medians[0]), strings.Join(peers, "; "), fmt.Sprintf("%.2f of %s", ratio, rival)}, nil
 }
 
 // steadinessRow compares anymq under strain with itself at ease.
-func steadinessRow(database, title string, strained pace, easeTitle string, atEase pace) []string {
+func steadinessRow(o options, database, work string, strained pace, easeTitle string, atEase pace) []string {
 	show := func(p pace) string { return fmt.Sprintf("%s in %d MiB", page.Figure(p.rate), p.memory>>20) }
-	return []string{
-		titles[database] + ": " + title, show(strained), easeTitle + ": " + show(atEase), verdict(strained.rate/atEase.rate, "that rate", "≥", 0.8),
-	}
+	title, ratio := titles[database]+": "+work, strained.rate/atEase.rate
+	o.targets.AtLeast(title+", of the usual rate", ratio, 0.8)
+	return []string{title, show(strained), easeTitle + ": " + show(atEase), fmt.Sprintf("%.2f of that rate", ratio)}
 }
 
 // publish replaces the page's rows of the same works, and keeps the others.

@@ -119,7 +119,7 @@ func underSnapshots(ctx context.Context, o options, flows []*flow) (rows [][]str
 		if err != nil {
 			return nil, err
 		}
-		rows = append(rows, steadinessRow(o.databases[i], "sending and consuming, five minutes into a snapshot (msg/s)", after, "before it", before[i]))
+		rows = append(rows, steadinessRow(o, o.databases[i], "sending and consuming, five minutes into a snapshot (msg/s)", after, "before it", before[i]))
 	}
 	return rows, nil
 }

@@ -156,7 +156,7 @@ func backlogRow(ctx context.Context, o options, database string) ([]string, erro
 			return nil, err
 		}
 	}
-	return steadinessRow(database, "draining 1,000,000 (msg/s)", paces[1], "100,000", paces[0]), nil
+	return steadinessRow(o, database, "draining 1,000,000 (msg/s)", paces[1], "100,000", paces[0]), nil
 }
 
 // whileConsuming runs produce beside a consumer.

@@ -72,5 +72,5 @@ func Update(file, name string, change func(old string) string) error {
 	if !ok {
 		return fmt.Errorf("%s needs the lines <!-- %s --> and %s around the place for the table", file, name, closing)
 	}
-	return os.WriteFile(file, []byte(before+opening+"\n"+withoutTargets(change(old))+closing+after), 0o644)
+	return os.WriteFile(file, []byte(before+opening+"\n"+change(old)+closing+after), 0o644)
 }

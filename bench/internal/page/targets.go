@@ -1,25 +1,34 @@
 package page
 
 import (
-	"regexp"
-	"strings"
+	"fmt"
+	"math"
 )
 
-var (
-	verdict = regexp.MustCompile(` \([≥≤] [\d.]+\): (met|\*\*missed\*\*)|, \*\*missed\*\*`)
-	cell    = regexp.MustCompile(`[^|]*\|\n$`)
-)
+// Targets judges figures. That is for whoever tunes the code, so it is printed and never written into the page.
+type Targets struct{ rows [][]string }
 
-// withoutTargets drops the verdicts, and a last column that is headed "target". Those
-// are for whoever tunes the code, and the page is for its users.
-func withoutTargets(text string) string {
-	var kept strings.Builder
-	dropping := false
-	for line := range strings.Lines(verdict.ReplaceAllString(text, "")) {
-		if dropping = strings.HasSuffix(line, "| target |\n") || dropping && strings.HasPrefix(line, "|"); dropping {
-			line = cell.ReplaceAllString(line, "\n")
-		}
-		kept.WriteString(line)
+// AtLeast judges a figure against a lower bound. NaN stands for one that was not measured.
+func (t *Targets) AtLeast(what string, got, bound float64) {
+	t.add(what, got, "≥", bound, got >= bound)
+}
+
+// AtMost judges a figure against an upper bound.
+func (t *Targets) AtMost(what string, got, bound float64) {
+	t.add(what, got, "≤", bound, got <= bound)
+}
+
+func (t *Targets) add(what string, got float64, sign string, bound float64, met bool) {
+	verdict := "**missed**"
+	if math.IsNaN(got) {
+		verdict = "not measured"
+	} else if met {
+		verdict = "met"
 	}
-	return strings.NewReplacer("| anymq and its target |", "| anymq's ratio |", "| no target |", "| – |").Replace(kept.String())
+	t.rows = append(t.rows, []string{what, Figure(got), fmt.Sprintf("%s %s", sign, Figure(bound)), verdict})
+}
+
+// Table returns the verdicts so far.
+func (t *Targets) Table() string {
+	return Table([]string{"figure", "measured", "target", "verdict"}, t.rows)
 }

@@ -1,15 +1,26 @@
 package page
 
-import "testing"
+import (
+	"math"
+	"strings"
+	"testing"
+)
 
-func TestPageKeepsRatiosAndDropsTargets(t *testing.T) {
-	got := withoutTargets(Table([]string{"work", "measured", "target"}, [][]string{{"sockets", "20", "at most 30: met"}}) +
-		Table([]string{"work", "anymq and its target"}, [][]string{
-			{"send", "0.92 of raw (≥ 0.95): **missed**; 1.47 of the better peer (≥ 1.2): met"}, {"relay", "273 (0.01, **missed**)"},
-		}))
-	want := Table([]string{"work", "measured"}, [][]string{{"sockets", "20"}}) +
-		Table([]string{"work", "anymq's ratio"}, [][]string{{"send", "0.92 of raw; 1.47 of the better peer"}, {"relay", "273 (0.01)"}})
-	if got != want {
-		t.Errorf("got\n%swant\n%s", got, want)
+func TestTargets(t *testing.T) {
+	var targets Targets
+	targets.AtLeast("a", 0.95, 0.95)
+	targets.AtLeast("b", 0.55, 0.95)
+	targets.AtMost("c", 1.1, 1.2)
+	targets.AtMost("d", 1.1, 1)
+	targets.AtMost("e", math.NaN(), 1)
+	want := `| a | 0.95 | ≥ 0.95 | met |
+| b | 0.55 | ≥ 0.95 | **missed** |
+| c | 1.1 | ≤ 1.2 | met |
+| d | 1.1 | ≤ 1 | **missed** |
+| e | – | ≤ 1 | not measured |
+
+`
+	if got := targets.Table(); !strings.HasSuffix(got, want) {
+		t.Errorf("got\n%s", got)
 	}
 }
