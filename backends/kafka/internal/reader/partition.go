@@ -2,44 +2,11 @@ package reader
 
 import (
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/anymq-go/anymq/backends/kafka/internal/ackstate"
 	"github.com/anymq-go/anymq/backends/kafka/internal/cluster"
-	"github.com/anymq-go/anymq/backends/kafka/internal/fetch"
-	"github.com/anymq-go/anymq/backends/kafka/internal/record"
-	"github.com/anymq-go/anymq/message"
 )
-
-// An entry is a fetched message. It stands for the offsets from the record before
-// it up to its own, so that transaction markers and others' records cost the
-// ack state nothing.
-type entry struct {
-	partition    *partition
-	message      *message.Message // nil until it is decoded
-	raw          fetch.Record     // until then
-	fetch        int              // which of its priority topic's fetches brought it
-	from, offset int64
-	ready        int64 // orders the heads of different partitions
-	size         int
-	staged       bool // in a transaction that is being committed
-}
-
-// spareEntries holds those that were acknowledged, to which nothing points any more.
-var spareEntries = sync.Pool{New: func() any { return new(entry) }}
-
-func (e *entry) recycle() {
-	*e = entry{}
-	spareEntries.Put(e)
-}
-
-func (e *entry) decode(from cluster.Partition) *message.Message {
-	if e.raw.Record != nil {
-		e.message, e.raw = record.Decode(from, e.raw), fetch.Record{}
-	}
-	return e.message
-}
 
 // A partition is one that the reader owns. The reader's lock guards it.
 type partition struct {
@@ -102,19 +69,6 @@ func (p *partition) pop() {
 	p.freshBytes -= p.fresh[0].size
 	p.fresh[0] = nil
 	p.fresh = p.fresh[1:]
-}
-
-// letGoOfFetch decodes what is left of one fetch, since a single raw record
-// keeps the whole response in memory.
-func (p *partition) letGoOfFetch(n int) {
-	for _, e := range slices.Backward(p.fresh) {
-		if e.fetch < n {
-			return
-		}
-		if e.fetch == n {
-			e.decode(p.id)
-		}
-	}
 }
 
 // stalled reports whether the next entry would lengthen an ack state that is short of

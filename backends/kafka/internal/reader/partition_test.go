@@ -1,6 +1,7 @@
 package reader
 
 import (
+	"sync"
 	"testing"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 
 	"github.com/anymq-go/anymq/backends/kafka/internal/ackstate"
 	"github.com/anymq-go/anymq/backends/kafka/internal/fetch"
+	"github.com/anymq-go/anymq/message"
 )
 
 // fetched returns a partition that holds a record at every other offset, as one
@@ -67,19 +69,21 @@ func TestReachFollowsTheRateOfDeliveries(t *testing.T) {
 	}
 }
 
-func TestAnOldFetchIsLetGoOfAndLaterOnesAreNotDecodedYet(t *testing.T) {
-	p := fetched(6)
-	for i, e := range p.fresh {
-		e.fetch, e.raw = i/2, fetch.Record{Record: &sarama.Record{Value: []byte("body")}}
+func TestEntriesAreDecodedOnceAndLetGoOfTheirFetch(t *testing.T) {
+	p := fetched(1000)
+	for _, e := range p.fresh {
+		e.partition, e.raw = p, fetch.Record{Record: &sarama.Record{Value: []byte("body")}}
 	}
-	p.letGoOfFetch(0)
-	p.letGoOfFetch(1)
+	var ahead sync.WaitGroup
+	ahead.Go(func() { decodeAll(p.fresh) })
+	var taken []*message.Message
+	for _, e := range p.fresh[:500] {
+		taken = append(taken, e.message())
+	}
+	ahead.Wait()
 	for i, e := range p.fresh {
-		if holds := e.raw.Record != nil; holds != (e.fetch == 2) {
-			t.Errorf("entry %d, of fetch %d: holding its response is %t", i, e.fetch, holds)
-		}
-		if body := e.decode(p.id).RawBody(); body != "body" {
-			t.Errorf("entry %d has the body %q", i, body)
+		if e.raw.Record != nil || e.decoded.RawBody() != "body" || i < len(taken) && taken[i] != e.decoded {
+			t.Fatalf("entry %d has the record %v and the message %v", i, e.raw.Record, e.decoded)
 		}
 	}
 }

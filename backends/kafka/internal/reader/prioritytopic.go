@@ -19,8 +19,6 @@ const (
 	maxReadAhead = 4
 	// entryOverhead is roughly what a decoded message takes beyond its record.
 	entryOverhead = 512
-	// lazySize is the largest record that is decoded under the lock, as it is handed out.
-	lazySize = 64 << 10
 )
 
 // A priorityTopic is one of a destination's topics. Each has its own prefetch, so that a
@@ -33,7 +31,6 @@ type priorityTopic struct {
 	partitions  []*partition // those that are loaded
 	fetchPaused bool         // the follower was told to stop
 	typical     int          // the size of a recent record
-	fetches     int          // how many it has taken
 }
 
 // hasRoomLocked reports whether the priority topic's prefetch has room for another fetch. A
@@ -94,40 +91,34 @@ func (l *priorityTopic) Take(chunks []fetch.Chunk) {
 	for i, chunk := range chunks { // off the lock that Next needs
 		entries[i] = r.entriesOf(chunk)
 	}
+	var admitted []*entry
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	l.fetches++
-	for _, p := range l.partitions {
-		p.letGoOfFetch(l.fetches - 2)
-	}
 	for i, chunk := range chunks {
 		switch p := r.partitions[chunk.Partition]; {
 		case p == nil || p.ackState == nil || p.position != chunk.From || r.err != nil:
 		case chunk.Moved:
 			r.relocateLocked(p, chunk)
 		default:
+			known := len(p.fresh)
 			r.admitLocked(p, entries[i], chunk.Next)
+			admitted = append(admitted, p.fresh[known:]...)
 		}
 	}
+	r.mu.Unlock()
+	r.decodeSoon(admitted)
 }
 
-// entriesOf leaves small records for Next to decode, so that the next fetch
-// overlaps with that work.
 func (r *Reader) entriesOf(chunk fetch.Chunk) []*entry {
 	entries, now := make([]*entry, 0, len(chunk.Records)), time.Now()
 	for _, fetched := range chunk.Records {
 		if !record.For(fetched, r.config.Address) {
 			continue
 		}
-		e := spareEntries.Get().(*entry) //nolint:forcetypeassert // it holds nothing else
-		*e = entry{raw: fetched, offset: fetched.Offset, size: fetched.Size() + entryOverhead, ready: now.UnixNano()}
+		e := &entry{raw: fetched, offset: fetched.Offset, size: fetched.Size() + entryOverhead, ready: now.UnixNano()}
 		if ready := record.Ready(fetched); ready.Before(now) { // a fast clock must not starve its partition
 			e.ready = ready.UnixNano()
 		} else if record.Due(fetched).Sub(now) > time.Second { // if this clock is slow, the core would hold it back
 			r.config.Transactor.Clock().SyncAt(r.life, chunk.Partition)
-		}
-		if e.size > lazySize {
-			e.decode(chunk.Partition)
 		}
 		entries = append(entries, e)
 	}
@@ -139,7 +130,7 @@ func (r *Reader) admitLocked(p *partition, entries []*entry, next int64) {
 	base, bytes := p.ackState.Base(), 0
 	for _, e := range entries {
 		bytes += e.size - entryOverhead
-		e.partition, e.fetch, e.from, p.cursor = p, p.priorityTopic.fetches, p.cursor, e.offset+1
+		e.partition, e.from, p.cursor = p, p.cursor, e.offset+1
 		if p.ackState.At(e.offset).Settled {
 			p.set(e.from, e.offset+1, ackstate.Settled)
 			continue

@@ -306,8 +306,8 @@ func (r *Reader) errFullLocked(p *partition) error {
 			oldest = e
 		}
 	}
-	if oldest != nil && oldest.message.GroupID != "" {
-		return fmt.Errorf("%w, which is of the group %q", err, oldest.message.GroupID)
+	if oldest != nil && oldest.message().GroupID != "" {
+		return fmt.Errorf("%w, which is of the group %q", err, oldest.message().GroupID)
 	}
 	return err
 }
@@ -337,7 +337,7 @@ func (r *Reader) handOutLocked(e *entry) backends.Entry {
 	}
 	p.priorityTopic.refillLocked()
 
-	m := e.decode(p.id)
+	m := e.message()
 	if r.config.Translate != nil {
 		m = r.config.Translate(m)
 	}
@@ -376,9 +376,6 @@ func (r *Reader) Settle(s backends.Settlement) error {
 	}
 	if s.Action == backends.Release {
 		p.requeue(e)
-	}
-	if s.Action == backends.Ack {
-		e.recycle()
 	}
 	if p.head() != nil {
 		r.wakeLocked()
