@@ -219,15 +219,21 @@ func TestRabbitMQReaderLock(t *testing.T) {
 	onRabbit(t, tests)
 }
 
+// RabbitMQ ends the connection of a client that subscribes to a stream just as it is deleted. A newcomer
+// makes the holder read the stream, so each newcomer gets a queue whose stream is not deleted again.
 func lockNotesDeleted(r *rabbit) {
-	q := r.lockedQueue(true)
-	q.admits(euClaim)
-	q.remove("notes")
-	q.refuses(usClaim)
-	q.remove("notes")
-	q.admits(euClaim).leave()
-	q.remove("notes")
+	heldWithNoNotes := func() *lockedQueue {
+		q := r.lockedQueue(true)
+		q.admits(euClaim)
+		q.remove("notes")
+		return q
+	}
+	heldWithNoNotes().refuses(usClaim)
+	heldWithNoNotes().admits(euClaim)
+	q := heldWithNoNotes()
 	q.awaitNote(euClaim.claim, 0) // with no newcomer to ask for it
+	q.remove("notes")
+	q.awaitNote(euClaim.claim, 0)
 }
 
 func lockNotesWrittenOver(r *rabbit) {
