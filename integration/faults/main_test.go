@@ -119,6 +119,7 @@ func testBroker(t *testing.T, start starter, options ...integration.Option) {
 		t.Run("mix-of-partitions", func(t *testing.T) { runMix(t, broker, byLength(shortPartition, longPartition)) })
 		if worker.IsKafka(broker.URL) {
 			t.Run("only-copy-crashes", func(t *testing.T) { onlyCopyCrashes(newRig(t, broker.URL), broker.Nodes) })
+			t.Run("deposed-leader", func(t *testing.T) { deposedLeader(newRig(t, broker.URL), broker) })
 		}
 		endTurn() // what follows only waits
 		t.Run("idle-on-minority", func(t *testing.T) { idleOnMinority(newRig(t, broker.URL), broker) })

@@ -4,6 +4,7 @@ package faults
 
 import (
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/anymq-go/anymq/factory"
@@ -39,4 +40,44 @@ func idleOnMinority(r *rig, broker *integration.Broker) {
 	}
 	r.same("the consumer", []string{textOf(d)}, "during")
 	r.Logf("stored %.1fs after the cut, and received after %.1fs", stored.Seconds(), time.Since(cut).Seconds())
+}
+
+// deposedLeader starts consumers through a Kafka node that has been cut off. It still names
+// itself as leader, and its logs end before their offsets, as if they had been truncated.
+func deposedLeader(r *rig, broker *integration.Broker) {
+	const groups = 16 // which reach every partition
+	hosts := worker.Hosts(r.url)
+	cut := slices.Index(hosts, slices.Min(hosts)) // the one that a new connection asks first
+	// A queue whose coordinator was that node waits for better metadata, so there are several.
+	queues := []message.Destination{r.queue(), r.queue(), r.queue(), r.queue()}
+	ctx := r.within(3 * patience)
+	pass := func(from, to *client, text string) {
+		var consumers []*factory.Consumer
+		for _, queue := range queues {
+			consumers = append(consumers, to.consumer(factory.AutoAck, queue))
+		}
+		for i, queue := range queues {
+			producer := from.producer(queue)
+			for group := range groups {
+				m := message.NewText(text)
+				m.GroupID = strconv.Itoa(group)
+				must(producer.Send(ctx, m))(r)
+			}
+			for range groups {
+				r.same("the consumer", []string{textOf(must(consumers[i].Receive(ctx))(r))}, text)
+			}
+		}
+		if lost := to.count(factory.Lost); lost > 0 {
+			r.Errorf("the consumers reported %d losses", lost)
+		}
+		r.ok(to.Close())
+	}
+	pass(r.connect(r.url), r.connect(r.url, waitForAcks), "before")
+
+	r.ok(broker.Nodes[cut].Isolate(ctx))
+	defer func() { r.ok(broker.Nodes[cut].Rejoin(r.ctx())) }()
+	others := worker.WithHosts(r.url, slices.Delete(slices.Clone(hosts), cut, cut+1))
+	sender := r.connect(others)
+	pass(sender, r.connect(others, waitForAcks), "during")
+	pass(sender, r.connect(worker.WithHosts(r.url, hosts[cut:cut+1]), waitForAcks), "later")
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -37,7 +38,8 @@ type Topic struct {
 	// Err is nil if the topic exists and this user may see it.
 	Err error
 
-	seen time.Time
+	epochs []int32 // of the leaders
+	seen   time.Time
 }
 
 // Partitions lists the topic's partitions.
@@ -148,10 +150,10 @@ func describe(name string, found *sarama.TopicMetadata, addrs map[int32]string) 
 		return nil, sarama.ErrLeaderNotAvailable
 	default:
 		topic.ID, topic.Replicas = found.Uuid, len(found.Partitions[0].Replicas)
-		topic.Leaders = make([]string, len(found.Partitions))
+		topic.Leaders, topic.epochs = make([]string, len(found.Partitions)), make([]int32, len(found.Partitions))
 		for _, partition := range found.Partitions {
 			if partition.ID >= 0 && int(partition.ID) < len(topic.Leaders) {
-				topic.Leaders[partition.ID] = addrs[partition.Leader]
+				topic.Leaders[partition.ID], topic.epochs[partition.ID] = addrs[partition.Leader], partition.LeaderEpoch
 			}
 		}
 	}
@@ -200,6 +202,26 @@ func (c *Cluster) Forget(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.topics, name)
+}
+
+// LatestLeader asks every broker who leads a partition, and believes the latest epoch. One that is
+// cut off from its cluster goes on naming itself, and serves a log that has fallen behind.
+func (c *Cluster) LatestLeader(ctx context.Context, p Partition) (leader string, err error) {
+	latest := int32(math.MinInt32)
+	err = c.onEach(ctx, func(addr string) error {
+		topics, err := c.metadata(ctx, addr, []string{p.Topic})
+		if err != nil {
+			return err
+		}
+		if t := topics[0]; int(p.Index) < len(t.epochs) && t.epochs[p.Index] > latest {
+			leader, latest = t.Leaders[p.Index], t.epochs[p.Index]
+		}
+		return nil
+	})
+	if err == nil && leader == "" {
+		err = sarama.ErrLeaderNotAvailable
+	}
+	return leader, err
 }
 
 // byLeader groups partitions by their leader's address.

@@ -196,36 +196,44 @@ func (c *Cluster) Offsets(ctx context.Context, partitions []Partition, bound Bou
 	offsets := make(map[Partition]int64, len(partitions))
 	var mu sync.Mutex
 	err := c.OnLeaders(ctx, partitions, func(addr string, led []Partition) error {
-		request, when := &sarama.OffsetRequest{Version: 5}, sarama.OffsetNewest
-		switch bound {
-		case Start:
-			when = sarama.OffsetOldest
-		case Stable:
-			request.IsolationLevel = sarama.ReadCommitted
-		case End:
-		}
-		for _, p := range led {
-			request.AddBlock(p.Topic, p.Index, when, 1)
-		}
-		response, err := Send(ctx, c, addr, 0, (*sarama.Broker).GetAvailableOffsets, request)
-		if err != nil {
-			return err
-		}
+		found, err := c.OffsetsAt(ctx, addr, led, bound)
 		mu.Lock()
 		defer mu.Unlock()
-		for _, p := range led {
-			block := response.GetBlock(p.Topic, p.Index)
-			if block == nil {
-				return sarama.ErrLeaderNotAvailable
-			}
-			if block.Err != sarama.ErrNoError {
-				return Explain(block.Err, "list the offsets of the topic %q", p.Topic)
-			}
-			offsets[p] = block.Offset
-		}
-		return nil
+		maps.Copy(offsets, found)
+		return err
 	})
 	return offsets, err
+}
+
+// OffsetsAt asks one broker, once, for a bound of the partitions that it leads.
+func (c *Cluster) OffsetsAt(ctx context.Context, addr string, led []Partition, bound Bound) (map[Partition]int64, error) {
+	request, when := &sarama.OffsetRequest{Version: 5}, sarama.OffsetNewest
+	switch bound {
+	case Start:
+		when = sarama.OffsetOldest
+	case Stable:
+		request.IsolationLevel = sarama.ReadCommitted
+	case End:
+	}
+	for _, p := range led {
+		request.AddBlock(p.Topic, p.Index, when, 1)
+	}
+	response, err := Send(ctx, c, addr, 0, (*sarama.Broker).GetAvailableOffsets, request)
+	if err != nil {
+		return nil, err
+	}
+	offsets := make(map[Partition]int64, len(led))
+	for _, p := range led {
+		block := response.GetBlock(p.Topic, p.Index)
+		if block == nil {
+			return nil, sarama.ErrLeaderNotAvailable
+		}
+		if block.Err != sarama.ErrNoError {
+			return nil, Explain(block.Err, "list the offsets of the topic %q", p.Topic)
+		}
+		offsets[p] = block.Offset
+	}
+	return offsets, nil
 }
 
 // Trim asks for the records below the offsets to be deleted. It does not wait

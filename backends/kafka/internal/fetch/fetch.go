@@ -134,22 +134,31 @@ func open(ctx context.Context, c *cluster.Cluster, chunk Chunk, block *sarama.Fe
 	}
 }
 
+// relocate follows up a broker's word that the chunk's offset is not in the log.
 func relocate(ctx context.Context, c *cluster.Cluster, chunk Chunk) (Chunk, error) {
-	partition := []cluster.Partition{chunk.Partition}
-	starts, err := c.Offsets(ctx, partition, cluster.Start)
+	p := chunk.Partition
+	starts, err := c.Offsets(ctx, []cluster.Partition{p}, cluster.Start)
+	if err == nil && starts[p] <= chunk.From {
+		err = confirmCut(ctx, c, p, chunk.From)
+	}
+	if err == nil {
+		chunk.Next, chunk.Moved = starts[p], true
+	}
+	return chunk, err
+}
+
+// confirmCut fails unless the log ends before an offset. A deposed leader's word will not do,
+// since a reader that believed it would deliver everything again.
+func confirmCut(ctx context.Context, c *cluster.Cluster, p cluster.Partition, before int64) error {
+	leader, err := c.LatestLeader(ctx, p)
 	if err != nil {
-		return chunk, err
+		return err
 	}
-	ends, err := c.Offsets(ctx, partition, cluster.End)
-	if err != nil {
-		return chunk, err
+	ends, err := c.OffsetsAt(ctx, leader, []cluster.Partition{p}, cluster.End)
+	if err == nil && ends[p] >= before {
+		err = sarama.ErrOffsetNotAvailable
 	}
-	start := starts[chunk.Partition]
-	if start <= chunk.From && chunk.From <= ends[chunk.Partition] {
-		return chunk, sarama.ErrOffsetNotAvailable
-	}
-	chunk.Next, chunk.Moved = start, true
-	return chunk, nil
+	return err
 }
 
 func unpack(chunk Chunk, block *sarama.FetchResponseBlock) Chunk {
