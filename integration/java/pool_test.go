@@ -87,6 +87,8 @@ func poolOfWorkers(e *env) {
 			}
 		}
 		if n == orders/2 {
+			// RabbitMQ counts a message that is on its way to a consumer which stops as delivered.
+			e.eventually("each order's first attempt", func() bool { return book.read(func() bool { return len(book.attempts) == n }) })
 			stops[workers-1]()
 		}
 	}
