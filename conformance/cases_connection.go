@@ -353,6 +353,7 @@ var sessionCases = []testCase{
 	{"batch/order-and-limit", "ReceiveBatch waits for one message, keeps order, and takes no more than it is asked", func(e *env) {
 		queue := e.queue()
 		c := e.open(factory.ClientAck, queue)
+		e.is(errorOf(c.ReceiveBatch(e.within(e.options.Quiet), 10)), context.DeadlineExceeded)
 		waiting, cancel := context.WithCancel(e.ctx())
 		empty := e.spawn(func() error { return errorOf(c.ReceiveBatch(waiting, 10)) })
 		stillWaiting(e, "an empty batch", empty)
