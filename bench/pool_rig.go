@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// poolPatience ends a run that has stalled, whose figure then meets no target.
+	// poolPatience ends a run that has stalled, which then misses its target.
 	poolPatience = 30 * time.Second
 	// joinTime lets a broker share its partitions out before anything is sent.
 	joinTime    = 3 * time.Second
@@ -68,11 +68,11 @@ type drained struct {
 func (d drained) whole() bool   { return d.count >= d.goal }
 func (d drained) rate() float64 { return float64(d.count) / d.took.Seconds() }
 
-// ifWhole returns NaN for a figure that comes from a run which was stopped.
+// ifWhole returns infinity for a figure that comes from a run which was stopped.
 func ifWhole(figure float64, runs ...drained) float64 {
 	for _, run := range runs {
 		if !run.whole() {
-			return math.NaN()
+			return math.Inf(1)
 		}
 	}
 	return figure

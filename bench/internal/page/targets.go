@@ -8,7 +8,8 @@ import (
 // Targets judges figures. That is for whoever tunes the code, so it is printed and never written into the page.
 type Targets struct{ rows [][]string }
 
-// AtLeast judges a figure against a lower bound. NaN stands for one that was not measured.
+// AtLeast judges a figure against a lower bound. NaN stands for one that was not measured,
+// and infinity for a run that stalled, which misses any target.
 func (t *Targets) AtLeast(what string, got, bound float64) {
 	t.add(what, got, "≥", bound, got >= bound)
 }
@@ -22,7 +23,7 @@ func (t *Targets) add(what string, got float64, sign string, bound float64, met 
 	verdict := "**missed**"
 	if math.IsNaN(got) {
 		verdict = "not measured"
-	} else if met {
+	} else if met && !math.IsInf(got, 0) {
 		verdict = "met"
 	}
 	t.rows = append(t.rows, []string{what, Figure(got), fmt.Sprintf("%s %s", sign, Figure(bound)), verdict})

@@ -13,11 +13,13 @@ func TestTargets(t *testing.T) {
 	targets.AtMost("c", 1.1, 1.2)
 	targets.AtMost("d", 1.1, 1)
 	targets.AtMost("e", math.NaN(), 1)
+	targets.AtLeast("f", math.Inf(1), 1)
 	want := `| a | 0.95 | ≥ 0.95 | met |
 | b | 0.55 | ≥ 0.95 | **missed** |
 | c | 1.1 | ≤ 1.2 | met |
 | d | 1.1 | ≤ 1 | **missed** |
 | e | – | ≤ 1 | not measured |
+| f | – | ≥ 1 | **missed** |
 
 `
 	if got := targets.Table(); !strings.HasSuffix(got, want) {
